@@ -1,10 +1,12 @@
 """Workers in this process, each with an App and connections of its own."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from decimal import Decimal
 
 import pytest
+from procrastinate.exceptions import ConnectorException
+from procrastinate.manager import JobManager
 
 from retinue import Agent, App, Credits, Limits, Price, RetinueError, tool
 from retinue._worker import Worker
@@ -183,3 +185,29 @@ async def test_a_queued_run_whose_job_was_lost_still_runs(app, hire, provider, p
     hire()
     assert (await app.result(run_id)).text == "Done."
     await until(lambda: jobs(postgres) == 0)
+
+
+async def test_a_worker_takes_runs_after_an_outage_in_which_a_query_loses_its_cancellation(
+    app, hire, provider, postgres_server, monkeypatch
+):
+    asked, cancelled = asyncio.Event(), asyncio.Event()
+    get_stalled_jobs = JobManager.get_stalled_jobs
+
+    async def fail_when_cancelled(*args, **options):
+        monkeypatch.setattr(JobManager, "get_stalled_jobs", get_stalled_jobs)
+        asked.set()
+        with suppress(asyncio.CancelledError):
+            await asyncio.Future()
+        cancelled.set()
+        raise ConnectorException
+
+    monkeypatch.setattr(JobManager, "get_stalled_jobs", fail_when_cancelled)
+    provider.script("Done.")
+    hire()
+    await asked.wait()
+    await asyncio.to_thread(postgres_server.stop, crash=True)
+    await cancelled.wait()
+    await asyncio.to_thread(postgres_server.start)
+    run_id = await app.start("a", "Go")
+    await until(lambda: provider.requests)
+    assert (await app.result(run_id)).text == "Done."

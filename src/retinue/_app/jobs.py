@@ -41,6 +41,12 @@ class _Cursor(psycopg.AsyncClientCursor[Any]):
         return await self.set_result(-1)
 
 
+def _was_cancelled() -> bool:
+    """In an outage, a query that is cancelled may raise its own error, or none."""
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
+
+
 class Jobs:
     def __init__(
         self,
@@ -56,9 +62,9 @@ class Jobs:
 
     async def run(self) -> None:
         """Procrastinate stops when the database goes. The runs carry on, and it is started anew."""
-        sweeper, task = asyncio.create_task(self._keep_sweeping()), asyncio.current_task()
+        sweeper = asyncio.create_task(self._keep_sweeping())
         try:
-            while task and not task.cancelling():
+            while not _was_cancelled():
                 with suppress(ConnectorException, psycopg.Error, RetinueError):
                     await self._run_procrastinate()
                 await asyncio.sleep(POLL_SECONDS)
@@ -100,7 +106,7 @@ class Jobs:
                 await cancel_all([reaper])
 
     async def _retry_stalled(self, jobs: procrastinate.manager.JobManager) -> None:
-        while True:
+        while not _was_cancelled():
             await asyncio.sleep(POLL_SECONDS * 2)
             with suppress(ConnectorException):  # Another worker was first, or the database is down.
                 for job in await jobs.get_stalled_jobs(
