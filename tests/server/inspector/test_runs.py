@@ -15,7 +15,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="session")
 async def test_runs_are_filtered_paged_and_cancelled(site):
     agent, _ = shop(Call("refund", order="A", cents=1))
     app = await site.serve(agent, Agent(name="echo", model=ScriptedModel(["Hi."] * 50)))
-    paused = await app.run("shop", "The oldest")
+    paused = await app.run("shop", "The oldest", conversation="Holds c7, and is not c7")
     for n in range(50):
         await app.run("echo", f"Number {n}", conversation=f"c{n}")
     page = await site.open("runs")

@@ -29,7 +29,8 @@ export async function findRuns({ text = "", agent, conversation = "", from, to, 
   const list = (filters) => get(`runs${query({ status, owner, feedback, after, ...filters })}`, signal);
 
   // A conversation's whole name is in the index, and so is found however old it is.
-  const named = conversation && (await list({ conversation, limit: 1, after: "" })).length ? conversation : "";
+  const isWholeName = conversation && (await get(`runs${query({ conversation, owner, limit: 1 })}`, signal)).length;
+  const named = isWholeName ? conversation : "";
   const limit = isSearch({ text, agent, conversation, from, to }) ? BATCH : PAGE;
   const runs = [];
   for (let read = 0; read < MAX_READ; read += limit) {
