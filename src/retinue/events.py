@@ -228,7 +228,7 @@ class ThreadStarted(Event, kw_only=True):
 
 
 class ThreadEnded(Event, kw_only=True):
-    """The outcome. `text` is left out where it is that of the last reply."""
+    """The outcome. `text` is left out where it is the last reply's, or a nested call's result."""
 
     stop_reason: str
     text: str | None = None

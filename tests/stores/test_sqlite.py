@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from retinue import Agent, App, File, InvalidInput, Limits, StoreError, tool
+from retinue import Agent, App, File, InvalidInput, Limits, StoreError, ToolContext, tool
 from retinue._stores import writing
 from retinue.testing import Call, ScriptedModel
 from tests.support.processes import heard
@@ -354,3 +354,24 @@ async def test_a_journal_with_events_missing_is_refused_and_can_be_deleted(ran, 
             [event async for event in app.events("r")]
         await app.delete(conversation=paused.conversation)
     assert ran == []
+
+
+@pytest.mark.parametrize(("result", "copies"), [("x" * 99, 1), (["x" * 99], 2)])
+async def test_a_nested_calls_text_is_stored_once_and_comes_back_whole(path, result, copies):
+    """JSON is kept as a value too."""
+    made = []
+    fetch = tool(lambda: made.append("fetch") or result, name="fetch")
+
+    @tool(resumable=True)
+    async def compare(ctx: ToolContext) -> bool:
+        fetched = await ctx.call("fetch", fetch)
+        await ctx.wait_for("go")
+        return fetched == result
+
+    async with App([compare], store=path) as app:
+        paused = await app.run(compare, {})
+    async with App([compare], store=path) as app:
+        await app.signal("go")
+        assert (await app.resume(paused.run_id)).output is True
+    stored = b"".join(data for [data] in execute(path, "SELECT data FROM events"))
+    assert (stored.count(b"x" * 99), made) == (copies, ["fetch"])

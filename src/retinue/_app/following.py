@@ -30,6 +30,7 @@ MAX_BACKLOG = 4096  # A reader who falls further behind catches up from the stor
 PAGE = 500
 MAX_POLL_SECONDS = 1.0
 RELAY_SECONDS = 0.25  # how long news from another process may take
+ENDS_OF_REPLIES = {ModelReplied, ModelFailed, TextReset}
 
 # The `seq` of the last stored event; an event, unless it is to be read from the store; and for
 # a piece, its reply and its place.
@@ -97,13 +98,13 @@ class Source:
         self.unfinished: dict[str, Unfinished] = {}
 
     def __call__(self, event: Event) -> None:
-        if isinstance(event, PIECES):
+        if event.live and isinstance(event, PIECES):
             if (reply := self.unfinished.get(event.thread)) is None:
                 reply = self.unfinished[event.thread] = Unfinished()
             strand = reply.strand_of(event)
             self._tell(event, reply.id, strand.size)
             return strand.add(event.text)
-        if isinstance(event, ModelReplied | ModelFailed | TextReset):
+        if type(event) in ENDS_OF_REPLIES:
             self.unfinished.pop(event.thread, None)
         self.seq = event.seq or self.seq
         self._tell(event, 0, 0)

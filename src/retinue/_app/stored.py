@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from decimal import Decimal
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from .._contracts.callbacks import State
 from .._errors import RetinueError, StoreError
@@ -40,12 +40,11 @@ from ..events import (
 )
 from . import closings
 from .closings import Change, Queuing
+from .commits import Commits
 from .purses import Purses
 from .slots import Slot
 
 T = TypeVar("T")
-
-SHARING_TURNS = 8  # of the event loop: enough for a function to get from one call to its next
 
 
 class StoredJournal(Journal):
@@ -67,69 +66,71 @@ class StoredJournal(Journal):
         self._acting: set[tuple[str, str]] = set()  # calls whose start is stored, and no outcome
         self.closed = False
         self._loaded = lease.state.seq
-        self._has_files = not self._loaded and not lease.row.home
+        self.knows_all_files = not self._loaded and not lease.row.home
         self._unsent: list[tuple[Event, State | None]] = []
         self._changes: list[Change] = []
-        self._waiting: list[asyncio.Future[None]] = []  # for the next commit
-        self._under_way: list[asyncio.Future[None]] | None = None  # for the one being made
-        self._wanted = self._has_news = False
-        self._turns_to_wait = 0
+        self._commits = Commits(self._flush)
+        self._has_news = False
         self._consumed: set[str] = set()
         self._failure: RetinueError | None = None
-        self._idlers: tuple[asyncio.Timeout, ...] = ()
+        self._idlers: list[asyncio.Timeout] = []
 
     def _keep(self, event: Event) -> None:
         self._unsent.append((event, self._as_observed(event)))
-        self.flush_soon()
+        self._commits.want()
 
     def flush_soon(self) -> None:
         """Every commit also fetches new mail, so an empty one serves to look for it."""
-        if not self._wanted and self._under_way is None:
-            self.loop.call_soon(self._flush)
-        self._wanted = True
+        self._commits.want()
 
     async def commit(self) -> None:
-        waiters = self._waiting if self._wanted else self._under_way
-        if waiters is not None and self._failure is None:
-            waiters.append(done := self.loop.create_future())
-            await done
+        if self._failure is None:
+            await self._commits.wait()
         if self._failure:
             raise Halt(self._failure)
         await super().commit()
 
     def share_next_commit(self) -> None:
-        self._turns_to_wait = SHARING_TURNS
+        self._commits.share_next()
 
     def _flush(self) -> None:
-        if self._turns_to_wait and not self._waiting:
-            self._turns_to_wait -= 1
-            self.loop.call_soon(self._flush)
-            return None
-        self._turns_to_wait = 0
-        sent, changes, self._under_way = self._unsent, self._changes, self._waiting
-        self._unsent, self._changes, self._waiting, self._wanted = [], [], [], False
+        sent, changes, self._unsent, self._changes = self._unsent, self._changes, [], []
         if self._failure or self.closed:
-            return self._flushed([], None)
+            return self._commits.finish()
         try:
             batch = self._batch([event for event, _ in sent], changes)
         except Exception as error:
             self._fail(error)
-            return self._flushed([], None)
+            return self._commits.finish()
         self._write(batch, sent)
 
     def _write(self, batch: writing.Batch, sent: list[tuple[Event, State | None]]) -> None:
-        def done(written: asyncio.Future[Any]) -> None:
-            # Giving up on a lock would turn the results of tools into unknown outcomes.
-            if isinstance(written.exception(), Locked) and self._acting and self.is_wanted():
-                self.loop.call_later(self.db.poll_seconds, self._write, batch, sent)
-            else:
-                self._flushed(sent, written)
-
         fence, given = writing.fence_of(self.lease, batch), (self.lease, batch, self.mail_seen)
         write = self.db.write_small if batch.is_small else self.db.write_fenced
         if (written := write(fence, writing.append, *given)).done():
-            return done(written)
-        written.add_done_callback(done)
+            return self._written(batch, sent, written)
+        written.add_done_callback(partial(self._written, batch, sent))
+
+    def _written(
+        self,
+        batch: writing.Batch,
+        sent: list[tuple[Event, State | None]],
+        written: asyncio.Future[writing.News | None],
+    ) -> None:
+        error = written.exception()
+        if isinstance(error, Locked) and self._acting and self.is_wanted():
+            # Giving up on a lock would turn the results of tools into unknown outcomes.
+            self.loop.call_later(self.db.poll_seconds, self._write, batch, sent)
+            return
+        if error:
+            self._fail(error)
+        else:
+            for event, state in sent:
+                self._track_calls(event)
+                self._publish(event, state)
+            self._receive(written.result())
+            self._pass_on_queued()
+        self._commits.finish()
 
     def _track_calls(self, event: Event) -> None:
         if type(event) is ToolStarted:
@@ -138,24 +139,6 @@ class StoredJournal(Journal):
             self._acting.discard((event.thread, event.result.call_id))
         elif type(event) is ToolRetried:
             self._acting.discard((event.thread, event.call_id))
-
-    def _flushed(
-        self, sent: list[tuple[Event, State | None]], written: asyncio.Future[Any] | None
-    ) -> None:
-        if written and (error := written.exception()):
-            self._fail(error)
-        elif written:
-            for event, state in sent:
-                self._track_calls(event)
-                self._publish(event, state)
-            self._receive(written.result())
-            self._pass_on_queued()
-        waiters, self._under_way = self._under_way or [], None
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
-        if self._wanted:
-            self.loop.call_soon(self._flush)
 
     def _batch(self, events: list[Event], changes: list[Change]) -> writing.Batch:
         return writing.Batch.of(self.conversation, self.lease.row.n, events, changes)
@@ -238,10 +221,10 @@ class StoredJournal(Journal):
         self.state.files = earlier.files | self.state.files
 
     async def load_files(self) -> None:
-        if not self._has_files:
+        if not self.knows_all_files:
             found = await self._using(self.db.read(background.known_files, self.lease.row))
             self.state.files = {file.path: file for file in found} | self.state.files
-            self._has_files = True
+            self.knows_all_files = True
 
     # The inbox
 
@@ -309,7 +292,7 @@ class StoredJournal(Journal):
             raise Halt(self._failure)
         try:
             async with asyncio.timeout(None) as idler:
-                self._idlers += (idler,)
+                self._idlers.append(idler)
                 async with self._slot.lent():
                     yield
         except TimeoutError:
@@ -317,7 +300,7 @@ class StoredJournal(Journal):
                 raise
             raise Halt(self._failure) from None
         finally:
-            self._idlers = tuple(each for each in self._idlers if each is not idler)
+            self._idlers.remove(idler)
 
     # The ledger
 
@@ -347,8 +330,7 @@ class StoredJournal(Journal):
     def settle(self, key: str, amounts: Mapping[str, Decimal], *, known: bool) -> None:
         kind = "call" if known else "estimate"
         self.alongside(lambda sql: ledger.settle(sql, self.conversation, key, amounts, kind))
-        self._waiting.append(stored := self.loop.create_future())
-        stored.add_done_callback(lambda _: self._purses.look_now())
+        self._commits.after_next(self._purses.look_now)
 
     def open_cap(self, account: str, cap: Decimal, left: Decimal) -> None:
         self.alongside(lambda sql: ledger.open_cap(sql, account, cap, left))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, Union
 
 import msgspec
@@ -49,15 +50,12 @@ class Encoder:
 
     def __init__(self) -> None:
         self.files: dict[str, File] = {}
-        self.encode = msgspec.json.Encoder(enc_hook=self._refer).encode
-
-    def _refer(self, file: Any) -> dict[str, str]:
-        self.files[file.hash] = file
-        return {"hash": file.hash, "media_type": file.media_type, "name": file.name}
+        # A method of its own would make a cycle, and each commit would leave one to collect.
+        self.encode = msgspec.json.Encoder(enc_hook=partial(_refer, self.files)).encode
 
     def event(self, event: Event) -> bytes:
         """An event without what a row or a line holds beside it."""
-        if isinstance(event, Unknown):
+        if type(event) is Unknown:
             return bytes(event.raw)
         data = self.encode(replace(event, seq=0, run="", thread=""))
         return data[:-1] + b',"ignorable":true}' if event.ignorable else data
@@ -66,6 +64,11 @@ class Encoder:
         """An event without its type too, which a row has a column for."""
         rest = self.event(event).partition(b",")[2]
         return b"{" + rest if rest else b"{}"
+
+
+def _refer(files: dict[str, File], file: File) -> dict[str, str]:
+    files[file.hash] = file
+    return {"hash": file.hash, "media_type": file.media_type, "name": file.name}
 
 
 class Decoder:

@@ -189,7 +189,8 @@ def _thread_started(state: Conversation, event: e.ThreadStarted) -> None:
     if event.input.message is not None:
         task.pinned = thread.count
         _add(state, thread, event.input.message)
-    state.files.update((file.path, file) for files in event.input.files.values() for file in files)
+    for files in event.input.files.values():
+        state.files.update((file.path, file) for file in files)
     if event.kind in ("tool", "wait"):
         task.calls = {SOLE_CALL: Call(SOLE_CALL, event.target, event.input.values)}
         task.open_calls = 1
@@ -233,6 +234,8 @@ def _thread_ended(state: Conversation, thread: Thread, task: Task, event: e.Thre
     task.outcome, task.files = event, list(event.files)
     if event.text is not None:
         task.text = event.text
+    elif task.start.kind == "tool" and event.stop_reason == "answer":
+        task.text = result.text if (result := task.calls[SOLE_CALL].result) else ""
 
 
 @_of_task

@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -56,14 +56,10 @@ class _Connection(Sql):
             self.raw.execute(f"PRAGMA busy_timeout = {int(BUSY_SECONDS * 1000) if waits else 0}")
             self._waits = waits
 
-    @contextmanager
-    def transaction(self, kind: str) -> Iterator[None]:
+    def transaction(self, kind: str) -> AbstractContextManager[object]:
+        """Begin one, for a `with` that commits it or rolls it back."""
         self.raw.execute(f"BEGIN {kind}")
-        try:
-            yield
-            self.raw.execute("COMMIT")
-        finally:
-            self.raw.rollback()
+        return self.raw
 
 
 class _Write(NamedTuple):

@@ -55,7 +55,7 @@ async def keywords_for(work: CallingWork, tool: Tool, call: Call) -> dict[str, A
             "invalid_arguments",
             f'The arguments for "{call.name}" are not a valid JSON object: {call.malformed[:200]}',
         )
-    if work.journal.durable:
+    if not work.journal.knows_all_files:
         await load_named_files(work, as_text(call.arguments))
     token = known_files.set(work.journal.state.files)
     try:

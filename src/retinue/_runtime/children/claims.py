@@ -60,8 +60,8 @@ class Claims:
         self.highest = max(self.highest, number)
         if task := self.recorded.get(number):
             return places.Place(task.start.thread, task.start.cause), task
-        place = places.of_errand(self.work.id, self.call.id, self.call.filed_under, number)
-        return place._replace(thread=errand.lasting_thread or place.thread), None
+        thread, cause = places.of_errand(self.work.id, self.call.id, self.call.filed_under, number)
+        return places.Place(errand.lasting_thread or thread, cause), None
 
     def unclaimed(self) -> list[Task]:
         return [task for number, task in self.recorded.items() if number not in self.claimed]

@@ -39,6 +39,8 @@ from .endings import with_effects
 
 MAX_NESTING = 32
 
+_encode_sorted = json.Encoder(enc_hook=lambda file: file.hash, order="sorted").encode
+
 
 @dataclass(kw_only=True, eq=False)
 class Errand:
@@ -64,8 +66,7 @@ class Errand:
 
 
 def digest_of(value: object) -> str:
-    encoded = json.encode(value, enc_hook=lambda file: file.hash, order="sorted")
-    return blake2b(encoded, digest_size=8).hexdigest()
+    return blake2b(_encode_sorted(value), digest_size=8).hexdigest()
 
 
 class _Child(Errand):
@@ -156,12 +157,14 @@ def call(
         raise InvalidInput(f'call "{key}": only a model can call "{tool.name}".')
     if parent.nesting >= MAX_NESTING:
         raise InvalidInput(f'call "{key}" is nested over {MAX_NESTING} deep. Use a loop instead.')
-    names = list(tool.parameters.get("properties", ()))
-    if len(values) > len(names) or not arguments.keys().isdisjoint(names[: len(values)]):
-        raise InvalidInput(f'call "{key}" has too many arguments for "{tool.name}". Name them.')
-    arguments = dict(zip(names, values, strict=False)) | arguments
+    if values:
+        names = list(tool.parameters.get("properties", ()))[: len(values)]
+        if len(values) > len(names) or not arguments.keys().isdisjoint(names):
+            raise InvalidInput(f'call "{key}" has too many arguments for "{tool.name}". Name them.')
+        arguments = dict(zip(names, values, strict=True)) | arguments
+    files: list[File] = []
     try:
-        stored = exact(arguments, files := list[File]())
+        stored = exact(arguments, files)
     except ValueError as error:
         raise InvalidInput(f'the arguments of call "{key}" cannot be stored: {error}.') from None
     input = Input(values=stored, files={"arguments": tuple(files)} if files else {})

@@ -74,8 +74,9 @@ def record_result(
     if work.caller is work or work.id == MAIN or is_error:
         text, files, is_json = present(value)
     else:  # A function gets the value back, so a description will not do.
+        found: list[File] = []
         try:
-            plain = exact(value, found := list[File]())
+            plain = exact(value, found)
         except ValueError as error:
             text = f"It ran, but its result cannot be stored: {error}. Return plain data."
             return record_result(work, call, text, is_error=True, unknown=call.started)

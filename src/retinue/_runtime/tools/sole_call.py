@@ -25,9 +25,8 @@ async def make_call(work: Work[Tool]) -> None:
     if call.result.is_error:
         raise ToolFailed(_where(work) + call.result.text) from cause
     value = {"output": "value", "value": work.task.value_of(call)} if call.is_json else {}
-    work.record(
-        ThreadEnded(stop_reason="answer", text=call.result.text, files=call.result.files, **value)
-    )
+    text = None if work.nesting else call.result.text
+    work.record(ThreadEnded(stop_reason="answer", text=text, files=call.result.files, **value))
 
 
 def _where(work: Work[Tool]) -> str:

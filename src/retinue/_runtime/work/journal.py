@@ -21,6 +21,7 @@ from .observers import Observer, Showings
 
 class Journal:
     durable = False
+    knows_all_files = True
     file: str | None = None  # that of its store, where that is one
 
     def __init__(self, run_id: str, state: Conversation | None = None) -> None:
