@@ -231,7 +231,7 @@ def _thread_ended(state: Conversation, thread: Thread, task: Task, event: e.Thre
         for call in task.calls.values():
             call.waiting = None
     _close_step(state, thread, task, event)
-    task.outcome, task.files = event, list(event.files)
+    task.outcome, task.files = event, event.files
     if event.text is not None:
         task.text = event.text
     elif task.start.kind == "tool" and event.stop_reason == "answer":
@@ -271,7 +271,8 @@ def _agent_briefed(state: Conversation, thread: Thread, task: Task, event: e.Age
             tools=before.tools if event.tools is None else event.tools,
         )
     task.brief = thread.briefs[event.agent] = event
-    task.briefed.add(event.agent)
+    if event.agent not in task.briefed:
+        task.briefed += (event.agent,)
     if event.window != thread.window and thread.summary is None and thread.preface is None:
         # Another window may show what the last one dropped.
         thread.start = thread.masked = thread.floor
@@ -339,7 +340,7 @@ def _set_state(state: Conversation, name: str, fields: dict[str, Any]) -> None:
 @_of_task
 def _turn_finished(state: Conversation, thread: Thread, task: Task, event: e.TurnFinished) -> None:
     thread.turns += 1
-    task.turns.append(event.side)
+    task.turns += (event.side,)
     if event.message is not None:
         _add(state, thread, event.message)
         task.text = event.message.text
@@ -380,7 +381,7 @@ def _replied(state: Conversation, thread: Thread, task: Task, event: e.ModelRepl
         elif type(part) is Text:
             task.text += part.text
         elif type(part) is Attachment:
-            task.files.append(part.file)
+            task.files += (part.file,)
             worth_keeping = True
     if worth_keeping or task.calls or task.text.strip():
         _add(state, thread, message)
@@ -485,7 +486,7 @@ def _tool_finished(state: Conversation, thread: Thread, task: Task, event: e.Too
     task.tool_calls -= event.skipped
     if (change := call.change) and change.seq == event.seq - 1:  # A fork can part the two.
         _set_state(state, change.name, change.fields)
-        task.changes += [change] if change.after else []
+        task.changes += (change,) if change.after else ()
     if event.result.files:
         task.files += event.result.files
         state.files.update((file.path, file) for file in event.result.files)

@@ -1,4 +1,8 @@
-"""The state of a conversation. Only the fold changes it."""
+"""The state of a conversation. Only the fold changes it.
+
+A long function has a thread, a task and a call for each errand. So that the garbage collector can
+pass them over, none refers to its parent, and what is seldom filled is a tuple.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -33,7 +37,7 @@ States = dict[str, dict[str, Any]]  # Fields by the name of their class. Replace
 EFFECTS = ""  # The key, which no tool can use, of the note of what a cut call's children had done.
 
 
-class Call(Struct):
+class Call(Struct, gc=False):
     """One tool call on its way to a result."""
 
     id: str
@@ -91,13 +95,13 @@ class Call(Struct):
         return ToolResult(call_id=self.id, name=self.name, text=text, is_error=True)
 
 
-class Task(Struct):
+class Task(Struct, gc=False):
     """A thread's work on one input."""
 
     start: ThreadStarted
     pinned: int | None = None  # the position of the input, which no window drops
     brief: AgentBriefed | None = None
-    briefed: set[str] = field(default_factory=set)
+    briefed: tuple[str, ...] = ()
     steering: StepSteered | None = None
     holding: bool = False  # an on_step hook asked for a pause
     reply: ModelReplied | None = None  # that of the step under way
@@ -111,13 +115,13 @@ class Task(Struct):
     tokens: int | None = None
     result_tokens: int | None = None
     text: str = ""
-    files: list[File] = field(default_factory=list)
-    turns: list[str] = field(default_factory=list)
+    files: tuple[File, ...] = ()
+    turns: tuple[str, ...] = ()
     branches: dict[str, str | None] = field(default_factory=dict)
     nodes: dict[str, "Task"] = field(default_factory=dict)
     children: list["Task"] = field(default_factory=list)
     acted: list[Call] = field(default_factory=list)  # a child's calls that were started
-    changes: list[StateChanged] = field(default_factory=list)  # for a function that awaits it
+    changes: tuple[StateChanged, ...] = ()  # for a function that awaits it
     handed_to: dict[str, int] = field(default_factory=dict)  # with the run's count of spends then
     outcome: ThreadEnded | None = None
     delivered: bool = False
@@ -153,7 +157,7 @@ class Task(Struct):
         return self.text if self.outcome.output == "text" else self.outcome.value
 
 
-class Thread(Struct):
+class Thread(Struct, gc=False):
     """One history. `messages` begins at position `offset`: earlier ones may not be loaded."""
 
     id: str

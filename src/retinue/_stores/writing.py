@@ -97,10 +97,11 @@ def _pass_fence(sql: Sql, lease: Lease, batch: Batch) -> int:
     """Lock the conversation and count the events in, if the lease holds. Gives its mail count."""
     if sql.noted(fence := fence_of(lease, batch)):  # Its group has passed together.
         return inbox.count(sql, fence.conversation)
-    for [mail] in sql.run(
-        "UPDATE conversations SET seq = seq + ? WHERE id = ? AND epoch = ? RETURNING mail",
-        *(fence.added, fence.conversation, fence.epoch),
-    ):
+    # Two statements take SQLite less than one with RETURNING, and PostgreSQL one round trip too.
+    query = f"SELECT mail FROM conversations WHERE id = ? AND epoch = ?{sql.for_update}"
+    for [mail] in sql.run(query, fence.conversation, fence.epoch):
+        query = "UPDATE conversations SET seq = seq + ? WHERE id = ?"
+        sql.run(query, fence.added, fence.conversation)
         return int(mail)
     raise Conflict(f"another process has taken run {lease.row.id} over. This one wrote no more.")
 
