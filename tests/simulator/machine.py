@@ -48,8 +48,12 @@ def write_now(db, operation, *arguments):
         from retinue._stores.postgres import _Operation
 
         return db._pool.perform(_Operation(operation, arguments, True, lambda: False))
-    with db._connection() as sql, sql.transaction("IMMEDIATE"):
-        return operation(sql, *arguments)
+
+    def write(sql):
+        with sql.transaction("IMMEDIATE"):
+            return operation(sql, *arguments)
+
+    return db._with_connection(write)
 
 
 def close_now(db):

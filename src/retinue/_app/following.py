@@ -107,7 +107,8 @@ class Source:
         if type(event) in ENDS_OF_REPLIES:
             self.unfinished.pop(event.thread, None)
         self.seq = event.seq or self.seq
-        self._tell(event, 0, 0)
+        if self.feeds.may_be_heard(self.run_id):
+            self._tell(event, 0, 0)
 
     def recap(self) -> None:
         for reply in self.unfinished.values():
@@ -127,6 +128,9 @@ class Feeds:
         self._feeds: dict[str, list[Feed]] = {}
         if db.relay:
             db.relay.audience = self
+
+    def may_be_heard(self, run_id: str) -> bool:
+        return run_id in self._feeds or self.db.relay is not None
 
     def tell(self, run_id: str, item: Item | None) -> None:
         for feed in self._feeds.get(run_id, ()):

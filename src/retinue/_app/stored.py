@@ -45,6 +45,7 @@ from .purses import Purses
 from .slots import Slot
 
 T = TypeVar("T")
+Sent = list[tuple[Event, State | None]]  # with the state that observers are shown
 
 
 class StoredJournal(Journal):
@@ -67,7 +68,7 @@ class StoredJournal(Journal):
         self.closed = False
         self._loaded = lease.state.seq
         self.knows_all_files = not self._loaded and not lease.row.home
-        self._unsent: list[tuple[Event, State | None]] = []
+        self._unsent: Sent = []
         self._changes: list[Change] = []
         self._commits = Commits(self._flush)
         self._has_news = False
@@ -76,7 +77,7 @@ class StoredJournal(Journal):
         self._idlers: list[asyncio.Timeout] = []
 
     def _keep(self, event: Event) -> None:
-        self._unsent.append((event, self._as_observed(event)))
+        self._unsent.append((event, self._as_observed(event) if self.observers else None))
         self._commits.want()
 
     def flush_soon(self) -> None:
@@ -104,7 +105,7 @@ class StoredJournal(Journal):
             return self._commits.finish()
         self._write(batch, sent)
 
-    def _write(self, batch: writing.Batch, sent: list[tuple[Event, State | None]]) -> None:
+    def _write(self, batch: writing.Batch, sent: Sent) -> None:
         fence, given = writing.fence_of(self.lease, batch), (self.lease, batch, self.mail_seen)
         write = self.db.write_small if batch.is_small else self.db.write_fenced
         if (written := write(fence, writing.append, *given)).done():
@@ -112,10 +113,7 @@ class StoredJournal(Journal):
         written.add_done_callback(partial(self._written, batch, sent))
 
     def _written(
-        self,
-        batch: writing.Batch,
-        sent: list[tuple[Event, State | None]],
-        written: asyncio.Future[writing.News | None],
+        self, batch: writing.Batch, sent: Sent, written: asyncio.Future[writing.News | None]
     ) -> None:
         error = written.exception()
         if isinstance(error, Locked) and self._acting and self.is_wanted():
@@ -125,20 +123,21 @@ class StoredJournal(Journal):
         if error:
             self._fail(error)
         else:
+            self._track_calls(sent)
             for event, state in sent:
-                self._track_calls(event)
                 self._publish(event, state)
             self._receive(written.result())
             self._pass_on_queued()
         self._commits.finish()
 
-    def _track_calls(self, event: Event) -> None:
-        if type(event) is ToolStarted:
-            self._acting.add((event.thread, event.call_id))
-        elif type(event) is ToolFinished:
-            self._acting.discard((event.thread, event.result.call_id))
-        elif type(event) is ToolRetried:
-            self._acting.discard((event.thread, event.call_id))
+    def _track_calls(self, sent: Sent) -> None:
+        for event, _ in sent:
+            if type(event) is ToolStarted:
+                self._acting.add((event.thread, event.call_id))
+            elif type(event) is ToolFinished:
+                self._acting.discard((event.thread, event.result.call_id))
+            elif type(event) is ToolRetried:
+                self._acting.discard((event.thread, event.call_id))
 
     def _batch(self, events: list[Event], changes: list[Change]) -> writing.Batch:
         return writing.Batch.of(self.conversation, self.lease.row.n, events, changes)

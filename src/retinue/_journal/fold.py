@@ -443,7 +443,8 @@ def _tool_started(state: Conversation, thread: Thread, task: Task, event: e.Tool
     call.key = event.idempotency_key or call.key
     if call.first_states is None:
         call.first_states = state.states
-    if task.start.parent and not any(each is call for each in reversed(task.acted)):
+    was_noted = task.acted and any(each is call for each in reversed(task.acted))
+    if task.start.parent and not was_noted:
         task.acted.append(call)
 
 

@@ -35,7 +35,7 @@ def jsonable(value: Any, files: list[File] | None = None, depth: int = 0) -> Any
     if depth > MAX_DEPTH:
         raise ValueError(f"it holds itself, or is nested more than {MAX_DEPTH} deep")
     if kind is dict or isinstance(value, Mapping):
-        return {as_text(jsonable(k)): jsonable(v, files, depth + 1) for k, v in value.items()}
+        return {_key(k): jsonable(v, files, depth + 1) for k, v in value.items()}
     if isinstance(value, list | tuple):
         return [jsonable(item, files, depth + 1) for item in value]
     if isinstance(value, set | frozenset):  # Its own order differs from process to process.
@@ -56,6 +56,10 @@ def jsonable(value: Any, files: list[File] | None = None, depth: int = 0) -> Any
         return jsonable(to_builtins(value, enc_hook=unknown), files, depth + 1)
     plain = to_jsonable_python(value, fallback=unknown, by_alias=True, bytes_mode="base64")
     return jsonable(plain, files, depth + 1)
+
+
+def _key(key: Any) -> str:
+    return key if type(key) is str and key.isascii() else as_text(jsonable(key))
 
 
 def _contents(item: Any) -> Any:

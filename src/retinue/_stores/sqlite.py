@@ -7,10 +7,12 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from copy import copy
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from .._errors import StoreError
 from .._forks import renew_in_forks
@@ -62,7 +64,7 @@ class _Connection(Sql):
         return self.raw
 
 
-class _Write(NamedTuple):
+class _Write(Struct):
     future: asyncio.Future[Any]
     operation: Callable[..., Any]
     arguments: tuple[Any, ...]
@@ -126,8 +128,11 @@ class Sqlite(Database):
                 self._writer.start()
 
     def read_now(self, operation: Callable[..., T], *arguments: Any) -> T:
-        with self._connection() as sql, sql.transaction("DEFERRED"):
-            return operation(sql, *arguments)
+        def read(sql: _Connection) -> T:
+            with sql.transaction("DEFERRED"):
+                return operation(sql, *arguments)
+
+        return self._with_connection(read)
 
     async def close(self) -> None:
         if self._writer is not None:
@@ -137,17 +142,16 @@ class Sqlite(Database):
             await asyncio.to_thread(self._close_idle)
 
     async def scrub(self) -> None:
-        await asyncio.to_thread(self._rewrite_file)
+        await asyncio.to_thread(self._with_connection, self._rewrite_file)
 
-    def _rewrite_file(self) -> None:
-        with self._connection() as sql:
-            sql.run("VACUUM")
-            deadline = time.monotonic() + CHECKPOINT_SECONDS
-            # While another connection checkpoints, SQLite refuses at once and does not wait.
-            while sql.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-                if time.monotonic() > deadline:
-                    raise Locked(f"{self.path}: its log cannot be emptied. {FIXES['SQLITE_BUSY']}")
-                time.sleep(self.poll_seconds)
+    def _rewrite_file(self, sql: _Connection) -> None:
+        sql.run("VACUUM")
+        deadline = time.monotonic() + CHECKPOINT_SECONDS
+        # While another connection checkpoints, SQLite refuses at once and does not wait.
+        while sql.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            if time.monotonic() > deadline:
+                raise Locked(f"{self.path}: its log cannot be emptied. {FIXES['SQLITE_BUSY']}")
+            time.sleep(self.poll_seconds)
 
     def _close_idle(self) -> None:
         with suppress(IndexError):
@@ -193,13 +197,7 @@ class Sqlite(Database):
     ) -> list[tuple[Any, Exception | None]]:
         asked, began = self._locked_out_at or self.now(), time.perf_counter()
         try:
-            with self._connection(waits=waits) as sql, sql.transaction("IMMEDIATE"):
-                self._locked_out_at = None
-                if sql.now() > asked + LONG_LOCK_SECONDS:
-                    leases.excuse(sql, asked, GRACE_SECONDS)
-                if len(batch) == 1:
-                    return [(batch[0].operation(sql, *batch[0].arguments), None)]
-                return [_apart(sql, write) for write in batch]
+            return self._with_connection(self._write_all, batch, asked, waits=waits)
         except Exception as error:
             self._locked_out_at = asked if isinstance(error, Locked) else None
             # Each run attaches its own result to the error.
@@ -207,8 +205,18 @@ class Sqlite(Database):
         finally:
             self._is_quick = time.perf_counter() - began < QUICK_SECONDS
 
-    @contextmanager
-    def _connection(self, *, waits: bool = True) -> Iterator[_Connection]:
+    def _write_all(
+        self, sql: _Connection, batch: list[_Write], asked: float
+    ) -> list[tuple[Any, Exception | None]]:
+        with sql.transaction("IMMEDIATE"):
+            self._locked_out_at = None
+            if sql.now() > asked + LONG_LOCK_SECONDS:
+                leases.excuse(sql, asked, GRACE_SECONDS)
+            if len(batch) == 1:
+                return [(batch[0].operation(sql, *batch[0].arguments), None)]
+            return [_apart(sql, write) for write in batch]
+
+    def _with_connection(self, use: Callable[..., T], *arguments: Any, waits: bool = True) -> T:
         with self._turn:
             try:
                 try:
@@ -217,7 +225,7 @@ class Sqlite(Database):
                     sql = self._connect()
                 try:
                     sql.wait_for_locks(waits)
-                    yield sql
+                    return use(sql, *arguments)
                 finally:
                     self._idle.append(sql)
             except sqlite3.Error as error:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from .._errors import Conflict
 from .._journal.codec import Encoder
 from .._journal.inbox import Mail
@@ -16,38 +18,27 @@ from .runs import RunRow
 SMALL_BYTES = 32_000
 
 
-class Batch(NamedTuple):
+class Batch(Struct):
     """Encoded events, and the other changes that must land with them."""
 
     rows: list[tuple[Any, ...]]
     files: list[File]
     changes: list[Callable[[Sql], Any]]
-    opens: bool = False
+    opens: bool
+    is_small: bool
 
     @staticmethod
     def of(
         conversation: int, run: int, events: Iterable[Event], changes: list[Callable[[Sql], Any]]
     ) -> "Batch":
-        encoder, rows, opens = Encoder(), [], False
+        encoder, rows, opens, size = Encoder(), [], False, 0
         for event in events:
             opens |= type(event) is RunStarted or type(event) is RunResumed
             position = _indexed_position(event) if type(event) is ThreadStarted else None
-            rows.append(
-                (
-                    conversation,
-                    event.seq,
-                    run,
-                    event.thread,
-                    event.type,
-                    position,
-                    encoder.fields(event),
-                )
-            )
-        return Batch(rows, list(encoder.files.values()), changes, opens)
-
-    @property
-    def is_small(self) -> bool:
-        return not self.files and sum(len(row[-1]) for row in self.rows) < SMALL_BYTES
+            size += len(fields := encoder.fields(event))
+            rows.append((conversation, event.seq, run, event.thread, event.type, position, fields))
+        is_small = size < SMALL_BYTES and not encoder.files
+        return Batch(rows, list(encoder.files.values()), changes, opens, is_small)
 
     def insert(self, sql: Sql, conversation: int) -> None:
         sql.many("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", self.rows)

@@ -9,9 +9,10 @@ import math
 from collections import deque
 from collections.abc import Callable
 from contextvars import copy_context
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+
+from msgspec import Struct, field
 
 from ..._definitions.tools import Tool
 from ..._journal.places import Place
@@ -28,8 +29,7 @@ from .errands import Errand
 DROP_SECONDS = 0.05  # in which a cancelled await may turn out to be part of the function's failure
 
 
-@dataclass(eq=False)
-class Open:
+class Open(Struct, eq=False):
     errand: Errand
     place: Place
     task: Task | None
@@ -107,8 +107,8 @@ class OpenErrands:
     def start(self, opened: Open) -> None:
         opened.child = child = opened.errand.work_at(opened.place)
         child.pace.unrecorded = opened.unrecorded
-        job = asyncio.create_task(self._work(opened, child), context=self._context.copy())
-        self.working[opened] = job
+        loop, context = opened.answer.get_loop(), self._context.copy()
+        self.working[opened] = loop.create_task(self._work(opened, child), context=context)
 
     async def _work(self, opened: Open, child: AnyWork) -> None:
         try:

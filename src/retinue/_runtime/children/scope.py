@@ -117,7 +117,7 @@ class Scope:
         return deepcopy(self.call.notes[key])
 
     async def _ask(self, make: Callable[[], Errand]) -> Any:
-        errand, answer, caller = make(), self.loop.create_future(), asyncio.current_task()
+        errand, answer, caller = make(), self.loop.create_future(), asyncio.current_task(self.loop)
         assert caller
         try:
             opened = Open(errand, *self.claims.claim(errand), answer)

@@ -11,5 +11,5 @@ class lazy(Generic[T]):
         self.make = make
 
     def __get__(self, instance: Any, owner: type | None = None) -> T:
-        value = vars(instance)[self.make.__name__] = self.make(instance)
+        setattr(instance, self.make.__name__, value := self.make(instance))
         return value
