@@ -105,7 +105,8 @@ def calls(bench: Bench) -> Iterator[Row]:
 
 
 def resume(bench: Bench) -> Iterator[Row]:
-    [ours] = figures("wall_s", *bench.in_rounds([script(bench.ours, "bench/resume.py")], 1))
+    taken = bench.in_rounds([script(bench.ours, "bench/resume.py")], bench.samples)
+    [ours] = figures("wall_s", *taken)
     yield Row("Resuming 10,000 recorded calls, s of wall time", ours, most=2)
 
 
