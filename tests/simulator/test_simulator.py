@@ -10,7 +10,7 @@ import pytest
 
 from retinue._app.stored import StoredJournal
 from tests.simulator.generate import generate
-from tests.simulator.program import Act, Bot, Case, Errand, Talk, Trouble
+from tests.simulator.program import Act, Bot, Case, Errand, Signal, Talk, Trouble
 from tests.simulator.search import explain, on_postgres, on_sqlite
 from tests.simulator.shrink import shrink
 
@@ -70,6 +70,15 @@ def test_a_replay_that_takes_longer_than_its_run_does_not_run_out_of_time(play):
     helper = Bot(name="a5", times=3, steps=((once,),), link="subagent", seconds=0.1)
     verdict = play(Case(root=Bot(name="a4", steps=((helper,),)), timing=13783))
     assert not verdict.violation and verdict.totals["completed runs"] == 1
+
+
+@pytest.mark.parametrize("timing", range(8))
+@pytest.mark.parametrize("writes", range(3))
+def test_a_cancel_ends_a_run_at_any_moment_of_its_way_to_a_pause(play, writes, timing):
+    root = Errand(name="e1", children=(Signal(name="s2", after=70),))
+    cancel = Trouble(kind="cancel", writes=writes, delay=1e-05)
+    verdict = play(Case(root=root, trouble=(cancel,), timing=timing))
+    assert not verdict.violation and verdict.totals["cancelled runs"] == 1
 
 
 def test_a_seed_plays_the_same_in_another_process(play):

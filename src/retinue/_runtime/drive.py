@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -108,28 +109,9 @@ async def drive(run: ActiveRun, opening: Event | None, input: Input | None) -> R
 async def _work_to_a_stop(
     run: ActiveRun, root: AnyWork, input: Input | None
 ) -> tuple[Event, BaseException | None]:
-    journal, task = run.journal, asyncio.current_task()
-    answered, began = set(journal.mail), journal.now()
-    run.task = task
+    run.task = task = asyncio.current_task()
     try:
-        if run.cancelled or any(mail.action == "cancel" for mail in journal.mail.values()):
-            return RunEnded(status="cancelled"), None
-        if home := run.state.start.home:
-            await detached.work_on(root, home)
-            return RunEnded(status="completed"), None
-        if input is None and not root.has_begun:
-            raise InvalidInput(
-                "the run stopped before its input passed the guardrails. Run it again."
-            )
-        await work_on(root, input)
-        return RunEnded(status="completed"), None
-    except Suspended:
-        pending = journal.state.pending()
-        if any(p.id in journal.mail and p.id not in answered for p in pending):
-            return await _work_to_a_stop(run, Work(run, ROOT, run.root), input)
-        if not root.must_stop():
-            await _withdraw_unreached_waits(journal, began)
-        return RunPaused(pending=tuple(journal.state.pending())), None
+        return await _work_until_it_waits(run, root, input), None
     except asyncio.CancelledError as cancellation:
         run.abandoned |= run.unattended and not run.cancelled
         if not (run.cancelled or run.abandoned):
@@ -145,6 +127,28 @@ async def _work_to_a_stop(
         return RunEnded(status="failed", error=fault_of(error)), error
     finally:
         run.task = None
+
+
+async def _work_until_it_waits(run: ActiveRun, root: AnyWork, input: Input | None) -> Event:
+    journal = run.journal
+    answered, began = set(journal.mail), journal.now()
+    if run.cancelled or any(mail.action == "cancel" for mail in journal.mail.values()):
+        return RunEnded(status="cancelled")
+    with suppress(Suspended):
+        if home := run.state.start.home:
+            await detached.work_on(root, home)
+        elif input is None and not root.has_begun:
+            raise InvalidInput(
+                "the run stopped before its input passed the guardrails. Run it again."
+            )
+        else:
+            await work_on(root, input)
+        return RunEnded(status="completed")
+    if any(p.id in journal.mail and p.id not in answered for p in journal.state.pending()):
+        return await _work_until_it_waits(run, Work(run, ROOT, run.root), input)
+    if not root.must_stop():
+        await _withdraw_unreached_waits(journal, began)
+    return RunPaused(pending=tuple(journal.state.pending()))
 
 
 async def _withdraw_unreached_waits(journal: Journal, began: float) -> None:
