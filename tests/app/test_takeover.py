@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -21,8 +22,10 @@ from retinue import (
     guardrail,
     tool,
 )
+from retinue._app import posting
 from retinue.testing import Call, Clock, ScriptedModel
 from tests.app.test_customers import refund, shop
+from tests.support.crashes import crash_points
 from tests.support.processes import until
 from tests.support.provider import PROTOCOLS
 from tests.support.provider import Call as provider_call
@@ -194,6 +197,28 @@ async def test_a_conversation_whose_first_run_has_yet_to_begin_can_be_taken_over
             await app.work(until_idle=True)
             assert ((await app.get(id)).stop_reason, agent.model.requests) == ("taken_over", [])
             assert spoken(await app.messages("chat", sees="replies")) == ["Sam here.", "Hi"]
+
+
+async def test_what_a_customer_wrote_to_a_person_outlives_a_crash_at_any_write(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(posting, "CANCEL_SECONDS", 0)
+    for crash in crash_points():
+        store = tmp_path / f"{crash.run_id}.db"
+        async with App([shop()], store=store) as app:
+            await app.run("shop", "Hi", **CHAT)
+            await app.take_over("chat")
+
+        async def write(app, run_id=crash.run_id):
+            await app.result(await app.start("shop", "Hello?", run_id=run_id, **CHAT))
+
+        await crash.cut(doomed := App([shop()], store=store), write(doomed))
+        async with App([shop()], store=store) as app:
+            with suppress(Conflict):  # The run has yet to record it.
+                await app.hand_back("chat")
+            await write(app)
+            await app.hand_back("chat")
+            assert spoken(await app.messages("chat")).count("Hello?") == 1
 
 
 async def test_a_person_steps_into_a_dialogue_and_into_a_typed_agent():

@@ -15,7 +15,7 @@ from .._registry.inputs import as_message
 from .._runtime.checks.guards import input_guards
 from .._runtime.work import takeover
 from .._runtime.work.control import Halt
-from .._stores import notes, runs
+from .._stores import notes, reading, runs
 from .._stores.runs import RunRow
 from ..events import RunEnded
 from . import lists, posting
@@ -81,8 +81,13 @@ async def _see_out(host: Host, row: RunRow) -> bool:
             _add_what_needs_no_guard(host, journal)
             takeover.stand_aside(journal)
 
-    deadline, ending = time.monotonic() + posting.CANCEL_SECONDS, RunEnded(status="completed")
-    while not row.first_seq or not await posting.end_unheld(host, row.id, ending, stand_aside):
+    async def try_to_end() -> bool:
+        if not await host.db.read(reading.has_its_input, row):  # Ending it would lose that.
+            return False
+        return await posting.end_unheld(host, row.id, RunEnded(status="completed"), stand_aside)
+
+    deadline = time.monotonic() + posting.CANCEL_SECONDS
+    while not await try_to_end():
         if time.monotonic() > deadline:
             return False
         await asyncio.sleep(host.db.poll_seconds)

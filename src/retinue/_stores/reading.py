@@ -9,7 +9,7 @@ from .._errors import NotFound, StoreError
 from .._journal.codec import Checkpoint, Decoder
 from .._journal.fold import fold
 from .._journal.inbox import Mail
-from .._journal.state import Conversation
+from .._journal.state import MAIN, Conversation
 from ..events import Event
 from . import feedback, files, inbox, runs
 from .database import Sql
@@ -67,6 +67,14 @@ def replying(sql: Sql, row: RunRow, seq: int) -> set[str]:
         *(row.conversation, row.first_seq or END, seq),
     )
     return {thread for thread, type in dict(latest).items() if type == "model_requested"}
+
+
+def has_its_input(sql: Sql, row: RunRow) -> bool:
+    """A run records its input some time after its start."""
+    query = """
+        SELECT 1 FROM events WHERE conversation = ? AND thread = ? AND seq > ?
+        AND position IS NOT NULL LIMIT 1"""
+    return bool(row.first_seq and sql.run(query, row.conversation, MAIN, row.first_seq))
 
 
 def latest_state(sql: Sql, conversation: int) -> Conversation:
