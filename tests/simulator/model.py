@@ -157,7 +157,8 @@ class Follower(Provider):
             by_job.setdefault(job, []).append(result)
             if result.text.startswith("Interrupted"):
                 if not world.is_repeated(job):  # It was cut off as its agent failed or was stopped.
-                    world.hears_of_failure(Job(self.speaks_for.name, ticket), result.text)
+                    agent = Job(self.speaks_for.name, ticket)
+                    world.hears_of_failure(agent, f"{result.text} {world.stored_ends(agent.run)}")
                 world.excuse(job)
             elif result.is_error:
                 world.hears_of_failure(job, result.text)

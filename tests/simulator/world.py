@@ -183,6 +183,12 @@ class World:
         starts = [json.loads(bytes(data)) for [data] in rows]
         return sum(job == job_of(start["tool"], start["arguments"]) for start in starts)
 
+    def stored_ends(self, run):
+        """A later run can meet what a failure left, before the caller has heard of it."""
+        query = "SELECT r.id, e.data FROM events e JOIN runs r ON r.n = e.run"
+        rows = self.query(f"{query} WHERE e.type = 'run_ended'")
+        return [bytes(data).decode() for id, data in rows if id == run]
+
     # Results
 
     def excuse(self, job):
