@@ -84,6 +84,7 @@ class Doubt(_Value, frozen=True, kw_only=True):
     arguments: dict[str, Any]
     key: str
     reviewed: bool = False
+    denied: bool = False  # A person said that it must not run again.
 
 
 class Home(_Value, frozen=True, kw_only=True):

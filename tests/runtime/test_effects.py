@@ -57,7 +57,7 @@ class Bank:
         self.refund = tool(refund, **settings)
 
     def app(self, store=":memory:"):
-        model = stepper(lambda text: Call("refund", order=text))
+        model = stepper(lambda text: Call(self.refund.name, order=text))
         return App([Agent(name="a", tools=[self.refund], model=model)], store=store)
 
 
@@ -103,6 +103,29 @@ async def test_a_cancel_in_mid_call_leaves_the_outcome_unknown_to_the_next_run_o
         await app.run("a", "A", conversation="other")
         await app.run("a", "A", conversation="c")
     assert bank.keys[0] == bank.keys[2] != bank.keys[1]
+
+
+async def cut_by_a_crash(bank, store):
+    async with bank.app(store) as app:
+        await app.start("a", "A", conversation="c", run_id="cut")
+        await bank.has_begun.wait()
+        await app.close(grace=0)
+
+
+@pytest.mark.parametrize("repeater", ["Retry", "model"])
+@pytest.mark.parametrize("settings", [{}, {"once": True}, {"idempotent": True}], ids=str)
+async def test_a_cut_call_keeps_its_key_though_its_repeat_is_refused(tmp_path, settings, repeater):
+    on_error = (lambda failure: Retry()) if repeater == "Retry" else None
+    bank = Bank("hang", ToolFailed("busy"), on_error=on_error, **settings)
+    await cut_by_a_crash(bank, tmp_path / "runs.db")
+    async with bank.app(tmp_path / "runs.db") as app:
+        result = await approve_all(app, await app.resume("cut"))
+        if repeater == "model":
+            result = await app.run("a", "A", conversation="c")
+        assert result.output == "refunded"
+        await app.run("a", "A", conversation="c")
+    cut, refused, done, fresh = bank.keys
+    assert cut == refused == done != fresh
 
 
 async def test_a_value_in_place_of_a_timeout_does_not_make_the_outcome_known():
@@ -319,6 +342,20 @@ async def test_a_cut_call_whose_tool_was_renamed_is_not_left_to_the_model(tmp_pa
         await app.provide(run_id, pending.id, "it went through")
         assert (await app.resume(run_id)).output == "it went through"
     assert new.keys == []
+
+
+async def test_a_payment_that_a_person_denied_is_not_made_under_its_new_name(tmp_path):
+    old, new = Bank(OSError(), once=True), Bank(name="refund_v2", once=True)
+    async with old.app(tmp_path / "runs.db") as app:
+        first = await app.run("a", "A", conversation="c")
+        await app.deny(first.run_id, first.pending[0].id)
+        await app.resume(first.run_id)
+    async with new.app(tmp_path / "runs.db") as app:
+        assert (await app.run("a", "B", conversation="c")).output == "refunded"
+        again = await app.run("a", "A", conversation="c")
+        assert ([p.kind for p in again.pending], len(new.keys)) == (["unknown_outcome"], 1)
+        assert '"refund"' in again.pending[0].note
+        assert (await approve_all(app, again)).output == "refunded"
 
 
 async def test_a_deadline_that_passes_below_a_plain_tool_is_not_set_anew():

@@ -27,15 +27,17 @@ def act_tool(world, act, name, judge):
     def steps(ctx, ticket, amount):
         """Yields how long to wait, so that one body serves async and sync tools."""
         job = Job(act.name, ticket)
+        history = world.histories[job]
+        was_in_doubt = (name, amount) in history.keys and not history.has_answered
         allowed = world.enter(act, job, name, amount, ctx.idempotency_key)
         diary.write(world, ctx, job)
-        history = world.histories[job]
         outcome = "".join(act.attempts[history.entries - 1 :][:1])
         if outcome:
             world.excuse(job)
         yield world.delay(act.name)
         if outcome == "refuses":
-            history.keys.pop((name, amount), None)
+            if not was_in_doubt:
+                history.keys.pop((name, amount), None)
             world.unsettled_like(name, job).discard(job)
             history.may_be_retried = True
             raise ToolFailed("the bank said no.")

@@ -23,7 +23,10 @@ def unreviewed(state: Conversation, tool: str) -> Doubt | None:
 
 def add(state: Conversation, task: Task, call: Call) -> None:
     settle(state, task, call)
-    state.doubts.append(Doubt(tool=call.name, arguments=call.arguments, key=key_of(task, call)))
+    key = key_of(task, call)
+    state.doubts.append(
+        Doubt(tool=call.name, arguments=call.arguments, key=key, denied=call.denied)
+    )
 
 
 def add_open_calls(state: Conversation, task: Task) -> None:

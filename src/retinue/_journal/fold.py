@@ -425,6 +425,8 @@ def _tool_answered(state: Conversation, thread: Thread, task: Task, event: e.Too
     call = task.calls[event.call_id]
     kind = call.waiting.pending.kind if call.waiting else None
     if kind == "unknown_outcome" and event.action in ("approve", "provide"):
+        if call.started:  # Only a success ends the doubt, so its key outlasts a failed repeat.
+            doubts.add(state, task, call)
         doubts.review(state, call.name)
     # Any other answer leads to a result, and the call waits until that is in.
     if event.action == "approve":

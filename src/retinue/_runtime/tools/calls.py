@@ -24,9 +24,9 @@ from ..work.state import Draft
 from ..work.work import CallingWork
 from . import waits
 from .background import detach
-from .execution import execute
+from .execution import acts_itself, execute
 from .outcomes import finish, record_result, recover
-from .repeats import repeated_doubt
+from .repeats import denied_under_another_name, repeated_doubt
 
 SKIPPED = "Skipped: the limit was reached, and no more tools can be called."
 MAY_HAVE_RUN = "An earlier call with these arguments may have taken effect."
@@ -51,10 +51,16 @@ async def settle(work: CallingWork, call: Call) -> None:
         result = ToolResult(call_id=call.id, name=call.name, text=SKIPPED, is_error=True)
         return work.record(ToolFinished(result=result, skipped=True))
     while call.result is None:
+        repeats_unasked = call.started and _is_idempotent_effect(work.tools.get(call.name))
         try:
             await _take_further(work, call)
         except ToolFault as fault:
+            fault.unknown |= repeats_unasked  # Its failure tells nothing of the cut attempt.
             await recover(work, call, fault)
+
+
+def _is_idempotent_effect(tool: Tool | None) -> bool:
+    return tool is not None and tool.idempotent and acts_itself(tool)
 
 
 async def _take_further(work: CallingWork, call: Call) -> None:
@@ -123,6 +129,8 @@ def _to_review(work: CallingWork, tool: Tool, call: Call) -> str:
         if doubt.arguments == call.arguments:
             return MAY_HAVE_RUN
         return f"An earlier call, with {as_text(doubt.arguments)[:500]}, may have taken effect."
+    if tool.once and not call.approved and (doubt := denied_under_another_name(work, call)):
+        return f'An earlier call of "{doubt.tool}" with these arguments may have taken effect.'
     # One approval allows one execution.
     return MAY_HAVE_RUN if call.doubtful and call.approved and not tool._reenters else ""
 

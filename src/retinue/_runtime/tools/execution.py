@@ -54,8 +54,7 @@ async def execute(
         start = partial(_in_thread, work, tool, start)
     if scope:
         start = partial(_minding_context, work, tool, ctx, partial(scope.enter, start))
-    # The outcomes of a resumable or built-in tool are those of its children.
-    acts = not tool.resumable and not isinstance(tool, BuiltIn)
+    acts = acts_itself(tool)
     try:
         if tool.timeout in (None, math.inf):
             return await start()
@@ -79,6 +78,11 @@ async def execute(
             fault = ToolFault("exception", text + MAY_HAVE * warns, error, unknown=acts and unsure)
     fault.blamed = scope.blamed_for(fault.error) if scope else []
     raise fault from None
+
+
+def acts_itself(tool: Tool) -> bool:
+    """The outcomes of a resumable or built-in tool are those of its children."""
+    return not tool.resumable and not isinstance(tool, BuiltIn)
 
 
 async def _minding_context(

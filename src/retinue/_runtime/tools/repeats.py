@@ -8,7 +8,7 @@ from ..._journal.state import Call
 from ..._journal.values import jsonable
 from ...events import Doubt
 from ..checks.vetting import ToolFault, keywords_for
-from ..work.work import CallingWork
+from ..work.work import AgentWork, CallingWork
 
 
 async def repeats(
@@ -30,5 +30,16 @@ async def repeated_doubt(work: CallingWork, tool: Tool, call: Call) -> Doubt | N
     """The call with an unknown outcome that this one repeats."""
     for doubt in list(work.journal.state.doubts):
         if await repeats(work, tool, call, doubt.tool, doubt.arguments):
+            return doubt
+    return None
+
+
+def denied_under_another_name(work: CallingWork, call: Call) -> Doubt | None:
+    """What a person would not have repeated, and a model may now ask of a renamed tool."""
+    asker = work.caller
+    if work.nesting or not isinstance(asker, AgentWork):
+        return None
+    for doubt in work.journal.state.doubts:
+        if doubt.denied and doubt.tool not in asker.tools and doubt.arguments == call.arguments:
             return doubt
     return None
