@@ -165,7 +165,9 @@ class Follower(Provider):
             elif background.is_under_way(result):
                 world.outcomes_due.add(job)
             elif getattr(world.nodes[job.name], "link", "") == "background":
-                world.reports_due.add(job)
+                # A process that thaws may send a request that its successor has long passed.
+                if not (world.totals["freeze"] and job in world.reported):
+                    world.reports_due.add(job)
             else:
                 world.receives(job, result.text)
         return by_job
@@ -178,5 +180,6 @@ class Follower(Provider):
             world.require(is_new, "every result reaches its call", f"{job} reported twice")
             heard.add(job)
             world.reports_due.discard(job)
+            world.reported.add(job)
             check = world.receives if report[3] == "answered" else world.hears_of_failure
             check(job, report[4])

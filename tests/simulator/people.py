@@ -111,6 +111,7 @@ class People:
         choice = act.approval if pending.kind == "approval" else act.if_unknown
         if choice == "deny":
             self.world.excuse(job)
+            history.permits += self._may_thaw(job)
             return await self.app.deny(run, pending.id)
         unsettled = self.world.unsettled_like(pending.tool, job)
         settled = unsettled.copy() if pending.kind == "unknown_outcome" else set()
@@ -129,17 +130,18 @@ class People:
         edit = {"ticket": job.ticket, "amount": EDITED_AMOUNT} if choice == "edit" else None
         approval = pending.tool, (edit or pending.arguments).get("amount", AMOUNT)
         history.approved.append(approval)  # The tool may run before `approve` returns.
-        # A frozen process may yet make the call whose start it recorded. The person risks that.
-        is_frozen = (
-            self.world.totals["freeze"] and self.world.recorded_starts(job) > history.entries
-        )
-        history.permits += (permits := 2 if is_frozen else 1)
+        history.permits += (permits := 1 + self._may_thaw(job))
         try:
             await self.app.approve(run, pending.id, arguments=edit)
         except Conflict:
             history.approved.remove(approval)
             history.permits -= permits
             raise
+
+    def _may_thaw(self, job):
+        """A frozen process may yet make the call whose start it recorded. The person risks that."""
+        is_unmade = self.world.recorded_starts(job) > self.world.histories[job].entries
+        return bool(self.world.totals["freeze"] and is_unmade)
 
     async def _be_refused(self, job, answer, what):
         try:

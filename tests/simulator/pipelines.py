@@ -49,6 +49,8 @@ class Pipelines:
 
         def join(ticket, **results):
             for parameter, node in joined.items():
+                if results[parameter] is None and node.name in self.world.removed:
+                    continue  # The input was recorded by a release that lacked the node.
                 self.world.receives(Job(node.name, ticket), str(results[parameter]))
             return whole.answer(ticket)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from retinue import App, Conflict, RetinueError, StoreError
-from tests.simulator import triggers
+from tests.simulator import background, triggers
 from tests.simulator.program import Errand, Job
 from tests.simulator.trouble import LEASE_SECONDS
 
@@ -61,6 +61,7 @@ class Server:
     async def _attend(self, conversation, runs):
         for run in runs:
             is_patient = run != runs[0] and self.world.dice("customer").random() < 0.7
+            is_patient &= run not in background.open_runs(self.world)  # A crash has left it.
             while is_patient and conversation in self.simulation.stepped_in:
                 await asyncio.sleep(RETRY_SECONDS)
             await self._see_through(conversation, run)

@@ -34,7 +34,10 @@ async def hand_back(host: Host, name: str, owner: str | None) -> None:
     found = await host.db.read(lists.find, name, owner)
     while row := await host.db.write(notes.hand_back, found.id):
         if not await _see_out(host, row):
-            raise Conflict(f"run {row.id} has yet to stop. Hand the conversation back after it.")
+            raise Conflict(
+                f"run {row.id} has yet to stop. Hand the conversation back after it. "
+                "If its process has died, resume or cancel it first."
+            )
 
 
 async def say(
