@@ -31,6 +31,11 @@ def open_runs(world):
     return [run for [run] in world.query(query)]
 
 
+def has_failed(world):
+    query = "SELECT 1 FROM runs r JOIN conversations c ON c.id = r.conversation"
+    return bool(world.query(f"{query} WHERE c.home IS NOT NULL AND r.status = 'failed'"))
+
+
 async def until_all_have_ended(world):
     while open_runs(world) and not world.violations:
         await asyncio.sleep(1)

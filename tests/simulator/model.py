@@ -181,5 +181,7 @@ class Follower(Provider):
             heard.add(job)
             world.reports_due.discard(job)
             world.reported.add(job)
+            if world.is_repeated(job) and f'in agent "{self.speaks_for.name}' in report[4]:
+                world.excuse(job)  # It was ended as its agent failed.
             check = world.receives if report[3] == "answered" else world.hears_of_failure
             check(job, report[4])

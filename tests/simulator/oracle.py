@@ -57,6 +57,7 @@ def _check_ending(simulation, result):
         world.receives(job, result.output)
         for child in world.reports_due:
             is_lost = child.run == run and not world.is_excused(job)
+            is_lost &= not (child.name in world.outlasting and background.has_failed(world))
             world.require(not is_lost, "every result reaches its call", f"{child} never reported")
     elif result.status == "failed":
         world.hears_of_failure(job, str(result.error))

@@ -14,12 +14,12 @@ OPTIONS = {"max_tokens": MAX_TOKENS}
 
 
 class Release:
-    def __init__(self, world, deploy=None):
-        self.world, self.deploy = world, deploy
+    def __init__(self, world, *deploys):
+        self.world, self.deploys = world, deploys
         self.root = self.build(world.case.root)
 
     def changes(self, node, change):
-        return bool(self.deploy) and (self.deploy.node, self.deploy.change) == (node.name, change)
+        return any((each.node, each.change) == (node.name, change) for each in self.deploys)
 
     def name_of(self, node):
         return f"{node.name}_v2" if self.changes(node, "rename") else node.name

@@ -46,7 +46,8 @@ class Server:
     async def _on_notice(self, notice):
         """People learn from notices of what waits in the background."""
         self.simulation.notices.append(notice)
-        if notice.kind == "waiting" and notice.run_id not in self.simulation.runs:
+        # One server may resume a run that another has seen fail, and then leave it to a worker.
+        if notice.kind == "waiting" and notice.run_id not in self.simulation.open_runs():
             for pending in notice.pending:
                 self.simulation.people.notice(notice.run_id, pending)
             if not notice.pending:

@@ -180,6 +180,10 @@ class Simulation:
         self.world.note("the deploy is rolled back")
         self.world.totals["rollbacks"] += 1
         self.world.require(self.world.totals["rollbacks"] < 12, "every run ends", "no release fits")
+        if self.world.totals["rollbacks"] == 8:  # One run may have begun a part of each.
+            deploys = [deploy for release in self.releases for deploy in release.deploys]
+            self.releases.append(Release(self.world, *deploys))
+            return self.replace_server(self.releases[-1])
         self.replace_server(self.releases[self.releases.index(self.server.release) - 1])
 
 

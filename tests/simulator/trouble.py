@@ -130,8 +130,10 @@ def pause(simulation, trouble):
 
 @kind
 def message(simulation, trouble):
+    text = f"Message number {simulation.world.totals['message']}."
+
     async def steering(app, run):
-        await app.send(run, text := f"A message at {simulation.loop.time()}, {trouble}.")
+        await app.send(run, text)
         simulation.sent.append((run, text))
 
     if isinstance(simulation.case.root, Bot):
