@@ -308,8 +308,8 @@ async def test_an_approval_runs_no_other_tool_and_holds_after_a_rollback(shared_
     assert bank.keys == []
 
 
-@pytest.mark.parametrize(("first", "second"), [(0.05, 10), (10, 0.05)])
-async def test_both_caps_hold_after_a_handoff_and_in_later_runs(first, second):
+@pytest.mark.parametrize("caps", [(0.05, 10, 10), (10, 0.05, 10), (10, 10, 0.05)])
+async def test_every_cap_holds_after_handoffs_and_in_later_runs(caps):
     def priced(*replies):
         model = ScriptedModel(replies)
         model.price = Price(input=3, output=15)
@@ -317,8 +317,10 @@ async def test_both_caps_hold_after_a_handoff_and_in_later_runs(first, second):
 
     read = tool(lambda: "x " * 2000, name="read")
     model = priced(*[Call("read")] * 50)
-    billing = Agent(name="billing", model=model, tools=[read], limits=Limits(usd=second))
-    limits = Limits(usd=first, steps=40)
+    refunds = Agent(name="refunds", model=model, tools=[read], limits=Limits(usd=caps[2]))
+    billing = priced(Call("transfer_to_refunds"))
+    billing = Agent(name="billing", model=billing, handoffs=[refunds], limits=Limits(usd=caps[1]))
+    limits = Limits(usd=caps[0], steps=40)
     triage = priced(Call("transfer_to_billing"))
     triage = Agent(name="triage", model=triage, handoffs=[billing], limits=limits)
     async with App([triage], store=":memory:") as app:
@@ -326,6 +328,27 @@ async def test_both_caps_hold_after_a_handoff_and_in_later_runs(first, second):
             with pytest.raises(BudgetExceeded, match=r"of \$0\.05") as raised:
                 await app.run("triage", "Go.", conversation="c")
             assert raised.value.result.usd <= 0.051
+
+
+async def test_a_cap_from_a_handoff_outlasts_a_checkpoint_and_ends_with_a_handoff_back():
+    dear = ScriptedModel(["Dear."] * 2)
+    dear.price = Price(input=10**6, output=10**6)
+    ask = Agent(name="dear", model=dear, options={"max_tokens": 5})
+    replies = [Call("transfer_to_b"), "Back.", Call("dear", input="Go."), "Asked."]
+    a = Agent(name="a", model=ScriptedModel(replies), handoffs=["b"], tools=[ask])
+    b = ScriptedModel([Call("transfer_to_c")])
+    b = Agent(name="b", model=b, handoffs=["c"], limits=Limits(usd=1))
+    replies = ["One.", "Two.", Call("dear", input="Go."), Call("transfer_to_a")]
+    c = Agent(name="c", model=ScriptedModel(replies), handoffs=["a"], tools=[ask])
+    for agent in (a, b, c):
+        agent.model.price = Price(input=0, output=0)
+    async with App([a, b, c], store=":memory:") as app:
+        for _ in range(2):
+            await app.run("a", "Hi.", conversation="c")
+        with pytest.raises(BudgetExceeded, match=r"of \$1"):
+            await app.run("a", "Ask.", conversation="c")
+        assert (await app.run("a", "Go back.", conversation="c")).output == "Back."
+        assert (await app.run("a", "Ask.", conversation="c")).usd > 1
 
 
 @pytest.mark.parametrize("settings", [{}, {"once": True}, {"idempotent": True}], ids=str)
@@ -390,6 +413,20 @@ async def test_a_payment_that_a_takeover_left_unsettled_in_a_child_still_pauses_
     assert (pending.kind, len(bank.keys)) == ("unknown_outcome", 1)
 
 
+@pytest.mark.parametrize("added", ["send", "say"])
+async def test_a_message_that_a_takeover_adds_leaves_a_payment_unsettled(added):
+    bank = Bank(TimeoutError(), once=True)
+    async with bank.app() as app:
+        paused = await app.run("a", "A", conversation="c")
+        await (app.send(paused.run_id, "Well?") if added == "send" else app.say("c", "A moment."))
+        await app.take_over("c", by="sam")
+        await app.hand_back("c")
+        again = await app.run("a", "A", conversation="c")
+        assert ([p.kind for p in again.pending], len(bank.keys)) == (["unknown_outcome"], 1)
+        await approve_all(app, again)
+    assert bank.keys == [bank.keys[0]] * 2
+
+
 async def test_a_repeat_is_known_however_its_arguments_are_spelt():
     keys = []
 
@@ -408,7 +445,7 @@ async def test_a_repeat_is_known_however_its_arguments_are_spelt():
 
 
 @pytest.mark.parametrize("child", ["calls", "an agent"])
-@pytest.mark.parametrize("how", ["cancel", "take_over"])
+@pytest.mark.parametrize("how", ["cancel", "take_over", "send and take_over"])
 @pytest.mark.parametrize("last", ["big", "slow"])
 async def test_the_next_run_is_told_what_a_call_had_done_before_its_run_was_stopped(
     child, how, last
@@ -430,8 +467,10 @@ async def test_the_next_run_is_told_what_a_call_had_done_before_its_run_was_stop
         if how == "cancel":
             await app.cancel(run_id)
         else:
+            if sends := how == "send and take_over":
+                await app.send(run_id, "Well?")
             taking = asyncio.create_task(app.take_over("c"))
-            await until(lambda: last == "big" or app._host.journals[run_id].mail)
+            await until(lambda: last == "big" or len(app._host.journals[run_id].mail) > sends)
             office.go_on.set()
             await taking
             await app.hand_back("c")

@@ -180,6 +180,7 @@ def _thread_started(state: Conversation, event: e.ThreadStarted) -> None:
         thread.offset = event.position
     if thread.target != event.target:
         thread.target = thread.answerer = event.target
+        thread.handed_through = ()
     thread.lasting = event.lasting
     thread.task = task = Task(event)
     if thread.answerer != event.target:
@@ -295,6 +296,10 @@ def _message_added(state: Conversation, thread: Thread, task: Task, event: e.Mes
 @_of_task
 def _handed_off(state: Conversation, thread: Thread, task: Task, event: e.HandedOff) -> None:
     _close_step(state, thread, task, event)
+    way = (*thread.handed_through, thread.answerer)
+    if event.target in way:  # It is handed back.
+        way = way[: way.index(event.target)]
+    thread.handed_through = way
     thread.answerer, task.brief = event.target, None
     _note_handoff(state, thread, task)
     if event.history is not None:
@@ -307,7 +312,9 @@ def _handed_off(state: Conversation, thread: Thread, task: Task, event: e.Handed
 
 
 def _note_handoff(state: Conversation, thread: Thread, task: Task) -> None:
-    task.handed_to.setdefault(thread.answerer, len(state.run.spends) if state.run else 0)
+    """The first of those who passed the thread on is its target, to whom nobody handed it."""
+    for agent in (*thread.handed_through[1:], thread.answerer):
+        task.handed_to.setdefault(agent, len(state.run.spends) if state.run else 0)
 
 
 @_of_task
@@ -396,6 +403,8 @@ def _replied(state: Conversation, thread: Thread, task: Task, event: e.ModelRepl
 
 def _close_step(state: Conversation, thread: Thread, task: Task, event: e.Event) -> None:
     if task.reply is not None:
+        if task.open_calls:  # As when a takeover adds a message.
+            doubts.add_open_calls(state, task)
         thread.messages += thread.closing()
         task.reply, task.steering, task.calls, task.open_calls = None, None, {}, 0
 

@@ -166,6 +166,7 @@ class Thread(Struct, gc=False):
     floor: int = 0  # The messages before it were replaced, and are never loaded.
     target: str = ""
     answerer: str = ""  # the target, until a handoff changes it
+    handed_through: tuple[str, ...] = ()  # those who passed it on towards the answerer
     lasting: bool = False
     task: Task | None = None
     briefs: dict[str, AgentBriefed] = field(default_factory=dict)

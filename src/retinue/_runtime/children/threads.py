@@ -55,9 +55,9 @@ async def _work_on(work: AnyWork, input: Input | None, start: dict[str, Any]) ->
         except Suspended:
             if work.id != MAIN or not takeover.is_taken_over(work.journal):
                 raise
+    note_effects(work.journal)  # Before a message closes the step.
     for mail, message in await _passed_mail(work, list(work.journal.mail.values())):
         takeover.add(work.journal, mail, message)
-    note_effects(work.journal)
     takeover.stand_aside(work.journal)
 
 
