@@ -72,6 +72,13 @@ def test_a_replay_that_takes_longer_than_its_run_does_not_run_out_of_time(play):
     assert not verdict.violation and verdict.totals["completed runs"] == 1
 
 
+def test_a_denial_replays_before_the_timeout_that_followed_it(play):
+    acts = Act(name="t4", approval="deny"), Act(name="t5", approval="approve")
+    helper = Bot(name="a2", times=2, steps=(acts,), link="subagent", seconds=0.1)
+    verdict = play(Case(root=Bot(name="a1", steps=((helper,),)), timing=2363032))
+    assert not verdict.violation and verdict.totals["completed runs"] == 1
+
+
 @pytest.mark.parametrize("timing", range(8))
 @pytest.mark.parametrize("writes", range(3))
 def test_a_cancel_ends_a_run_at_any_moment_of_its_way_to_a_pause(play, writes, timing):

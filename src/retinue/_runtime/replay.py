@@ -95,6 +95,7 @@ class Recording:
         self._retried: deque[Event] = deque()  # the events of the call that was last retried
         self._defaults: dict[str, dict[str, Any]] = {}  # by the state's name
         self._set_at: dict[tuple[str, str], int] = {}  # the `seq` of each field's replayed value
+        self._failing: list[int] = []  # the `seq` of each that waits. The earliest gives up first.
         for event in events:
             if event.run == run_id:
                 self._file(event)
@@ -282,12 +283,17 @@ class Recording:
 
     async def _catch_up(self, work: AnyWork, seq: int) -> None:
         """A failure stops the work beside it, which must first get as far as it had by then."""
-        for pause in CATCH_UP_PAUSES:
-            while self._is_behind(seq):
-                before = work.journal.state.seq
-                await asyncio.sleep(pause)
-                if work.journal.state.seq == before:
-                    break
+        self._failing.append(seq)
+        try:
+            for pause in CATCH_UP_PAUSES:
+                while self._is_behind(seq):
+                    before = work.journal.state.seq
+                    is_earliest = seq == min(self._failing)
+                    await asyncio.sleep(pause if is_earliest else max(pause, 0.001))
+                    if is_earliest and work.journal.state.seq == before:
+                        break
+        finally:
+            self._failing.remove(seq)
 
     def _is_behind(self, seq: int) -> bool:
         heads = (script.events[0] for script in self.scripts.values() if script.events)
