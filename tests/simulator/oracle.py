@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from retinue import App, ReplayDiverged
 from tests.simulator import background, diary, triggers
-from tests.simulator.program import Job
+from tests.simulator.program import Bot, Job
 
 # What a run may fail with, if it has a cause.
 FAILURES = ("PROVIDER_ERROR", "TOOL_FAILED", "BUDGET_EXCEEDED", "RUN_TIMEOUT")
@@ -88,8 +88,12 @@ def _check_notices(simulation, result):
 
 
 def _check_caps(world):
-    """A job that is asked again has its cap again, so it is left out."""
+    """A job that is asked again has its cap again, and so has a renamed target of a handoff."""
+    bots = (node for node in world.nodes.values() if isinstance(node, Bot))
+    successors = {bot.handoff.name for bot in bots if bot.handoff}
     for job in world.jobs_begun:
+        if job.name in successors and ("rename", job.name) in world.deployed:
+            continue
         if (usd := getattr(world.nodes[job.name], "usd", None)) and not world.is_repeated(job):
             billed = sum(bill.usd for bill in world.bills if world.is_within(bill.job, job))
             is_within_cap = billed <= Decimal(str(usd))

@@ -49,7 +49,7 @@ class Pipelines:
 
         def join(ticket, **results):
             for parameter, node in joined.items():
-                if results[parameter] is None and node.name in self.world.removed:
+                if results[parameter] is None and ("remove", node.name) in self.world.deployed:
                     continue  # The input was recorded by a release that lacked the node.
                 self.world.receives(Job(node.name, ticket), str(results[parameter]))
             return whole.answer(ticket)

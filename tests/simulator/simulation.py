@@ -170,8 +170,7 @@ class Simulation:
     def deploy(self, trouble):
         for run in self.runs:  # A call to what is gone is an error.
             self.world.excuse_run(run)
-        if trouble.change == "remove":
-            self.world.removed.add(trouble.node)
+        self.world.deployed.add((trouble.change, trouble.node))
         self.releases.append(Release(self.world, trouble))
         self.replace_server(self.releases[-1])
 

@@ -69,7 +69,7 @@ class World:
         self.mishaps = set()  # the jobs that have a reason to fail
         self.asked_again = set()
         self.reports_due, self.reported = set(), set()  # by subagents in the background
-        self.removed = set()  # the names of the nodes that some release lacks
+        self.deployed = set()  # each change, with its node
         self.work_was_lost = False  # a process may have done more than it stored
         self.memory = {}  # what errands remember between entries
         self.counts = Counter()
