@@ -1,6 +1,7 @@
 """The server with the A2A SDK's own client."""
 
 import asyncio
+import threading
 from contextlib import AsyncExitStack
 from uuid import uuid4
 
@@ -12,7 +13,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from pydantic import BaseModel
 
 from retinue import Agent, File, Tool, testing
-from tests.support.provider import Call, Fail
+from tests.support.provider import Call, Fail, Say
 from tests.support.serving import bearer, by_tenant, client_of, shop
 
 State = types.TaskState
@@ -161,10 +162,14 @@ async def test_a_typed_answer_grows_as_data(serve, connect, provider):
         summary: str
 
     text = "The lamp came broken, and the box was wet."
-    provider.respond = lambda seen: Call(seen.tools[0], summary=text)
+    updates, is_heard = [], threading.Event()  # A reply that is over comes in one piece.
+    provider.respond = lambda seen: Say(Call(seen.tools[0], summary=text), stall=1, until=is_heard)
     served = await serve(Agent(name="shop", model=provider.model(), output=Ticket))
-    updates = await replies(await connect(served, streaming=True), request("Go"))
-    first, *_, last = (u.artifact_update for u in updates if u.HasField("artifact_update"))
+    async for each in (await connect(served, streaming=True)).send_message(request("Go")):
+        if each.HasField("artifact_update"):
+            updates.append(each.artifact_update)
+            is_heard.set()
+    first, *_, last = updates
     begun, whole = (MessageToDict(u.artifact.parts[0].data)["summary"] for u in (first, last))
     assert (begun != text, text.startswith(begun), first.last_chunk) == (True, True, False)
     assert (whole, last.last_chunk) == (text, True)

@@ -179,9 +179,14 @@ class Provider:
         response = web.StreamResponse()
         response.content_type = "text/event-stream" if seen.stream else "application/json"
         await response.prepare(request)
-        for piece in events.broken(say) if seen.stream else [json.dumps(whole)[:20]]:
+        first = events.broken(say) if seen.stream else [json.dumps(whole)[:20]]
+        for piece in first:
             await response.write(_bytes(piece))
-        if say.stall is not None:
+        if say.until:
+            await asyncio.to_thread(say.until.wait, 30)
+            for piece in events.all()[len(first) :]:
+                await response.write(_bytes(piece))
+        elif say.stall is not None:
             self.stalled.set()
             try:
                 await self._stop.wait()

@@ -54,6 +54,7 @@ class Say:
     refusal: the words of a refusal.
     cut: the stream ends early: after this many deltas or, if True, just before its end marker.
     stall: the same, but the connection then stays open and silent.
+    until: a `threading.Event` that lets a stalled stream go on to its end.
     error: a `Fail` that comes inside the 200 reply, where `cut` says or else after the deltas.
     """
 
@@ -66,11 +67,12 @@ class Say:
         refusal=None,
         cut=None,
         stall=None,
+        until=None,
         error=None,
         searches=0,
         cites=(),
     ):
-        self.searches, self.cites = searches, cites
+        self.searches, self.cites, self.until = searches, cites, until
         self.text = "".join(part for part in parts if isinstance(part, str))
         self.calls = [part for part in parts if isinstance(part, Call)]
         self.finish = finish or ("refusal" if refusal else "tool_calls" if self.calls else "stop")
