@@ -7,7 +7,7 @@ The rules that it keeps:
 2. A step's results enter the history together, in call order, once the last is in. A thread
    that starts anew first answers what was left open. So every call has exactly one result.
 3. A call that started and has no result may have taken effect. Only an answer clears `started`.
-   If it is over without one, the conversation keeps it as a doubt.
+   The conversation keeps it as a doubt until a call with its key succeeds.
 4. A message keeps its position for ever. Compaction only moves marks that say what is shown.
 5. A thread that has ended waits for nothing. A late message, or a retry, opens it again.
    A person's reply does not.
