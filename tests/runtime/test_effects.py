@@ -107,9 +107,10 @@ async def test_a_cancel_in_mid_call_leaves_the_outcome_unknown_to_the_next_run_o
 
 async def cut_by_a_crash(bank, store):
     async with bank.app(store) as app:
-        await app.start("a", "A", conversation="c", run_id="cut")
+        run_id = await app.start("a", "A", conversation="c")
         await bank.has_begun.wait()
         await app.close(grace=0)
+    return run_id
 
 
 @pytest.mark.parametrize("repeater", ["Retry", "model"])
@@ -117,9 +118,9 @@ async def cut_by_a_crash(bank, store):
 async def test_a_cut_call_keeps_its_key_though_its_repeat_is_refused(tmp_path, settings, repeater):
     on_error = (lambda failure: Retry()) if repeater == "Retry" else None
     bank = Bank("hang", ToolFailed("busy"), on_error=on_error, **settings)
-    await cut_by_a_crash(bank, tmp_path / "runs.db")
+    run_id = await cut_by_a_crash(bank, tmp_path / "runs.db")
     async with bank.app(tmp_path / "runs.db") as app:
-        result = await approve_all(app, await app.resume("cut"))
+        result = await approve_all(app, await app.resume(run_id))
         if repeater == "model":
             result = await app.run("a", "A", conversation="c")
         assert result.output == "refunded"
@@ -354,10 +355,7 @@ async def test_a_cap_from_a_handoff_outlasts_a_checkpoint_and_ends_with_a_handof
 @pytest.mark.parametrize("settings", [{}, {"once": True}, {"idempotent": True}], ids=str)
 async def test_a_cut_call_whose_tool_was_renamed_is_not_left_to_the_model(tmp_path, settings):
     old, new = Bank("hang", **settings), Bank(name="refund_v2", **settings)
-    async with old.app(tmp_path / "runs.db") as app:
-        run_id = await app.start("a", "A")
-        await old.has_begun.wait()
-        await app.close(grace=0)
+    run_id = await cut_by_a_crash(old, tmp_path / "runs.db")
     async with new.app(tmp_path / "runs.db") as app:
         [pending] = (await app.resume(run_id)).pending
         assert (pending.kind, pending.tool) == ("unknown_outcome", "refund")

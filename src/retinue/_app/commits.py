@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
+from .._runtime.work.control import is_being_cancelled
+
 SHARING_TURNS = 8  # of the event loop: enough for a function to get from one call to its next
 
 
@@ -49,8 +51,7 @@ class Commits:
 
     def _has_woken_anyone(self) -> bool:
         """A commit brings news, such as a cancellation, which must come before the next effect."""
-        task = asyncio.current_task(self._loop)
-        return len(self._ready) > 1 or bool(task and task.cancelling())
+        return len(self._ready) > 1 or is_being_cancelled(self._loop)
 
     def _begin(self) -> None:
         if self._turns_to_wait and not self._waiting:

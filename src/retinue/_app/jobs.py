@@ -12,7 +12,7 @@ from procrastinate.exceptions import ConnectorException
 from psycopg_pool import AsyncConnectionPool
 
 from .._errors import RetinueError
-from .._runtime.work.control import cancel_all
+from .._runtime.work.control import cancel_all, is_being_cancelled
 from .._stores import postgres_jobs
 from .._stores.postgres import Postgres
 from .._stores.postgres_address import SCHEMA
@@ -41,12 +41,6 @@ class _Cursor(psycopg.AsyncClientCursor[Any]):
         return await self.set_result(-1)
 
 
-def _was_cancelled() -> bool:
-    """In an outage, a query that is cancelled may raise its own error, or none."""
-    task = asyncio.current_task()
-    return bool(task and task.cancelling())
-
-
 class Jobs:
     def __init__(
         self,
@@ -64,7 +58,7 @@ class Jobs:
         """Procrastinate stops when the database goes. The runs carry on, and it is started anew."""
         sweeper = asyncio.create_task(self._keep_sweeping())
         try:
-            while not _was_cancelled():
+            while not is_being_cancelled():
                 with suppress(ConnectorException, psycopg.Error, RetinueError):
                     await self._run_procrastinate()
                 await asyncio.sleep(POLL_SECONDS)
@@ -106,7 +100,8 @@ class Jobs:
                 await cancel_all([reaper])
 
     async def _retry_stalled(self, jobs: procrastinate.manager.JobManager) -> None:
-        while not _was_cancelled():
+        # In an outage, a query that is cancelled may raise its own error, or none.
+        while not is_being_cancelled():
             await asyncio.sleep(POLL_SECONDS * 2)
             with suppress(ConnectorException):  # Another worker was first, or the database is down.
                 for job in await jobs.get_stalled_jobs(

@@ -19,6 +19,7 @@ from ..._threads import free_caller, in_thread, sparing_the_caller
 from ..checks.vetting import ToolFault
 from ..children.asking import AskingScope
 from ..children.scope import Scope
+from ..work.control import is_being_cancelled
 from ..work.state import Draft
 from ..work.work import CallingWork
 from .actions import ACTIONS
@@ -119,7 +120,7 @@ async def _in_thread(work: CallingWork, tool: Tool, function: Callable[[], Any])
     try:
         value = await in_thread(function, lent=free_caller())
     except asyncio.CancelledError:
-        if (task := asyncio.current_task()) and task.cancelling() and not work.journal.closed:
+        if is_being_cancelled() and not work.journal.closed:
             work.warn(f'tool "{tool.name}" is not async, so its thread may still be running.')
         raise
     return await value if isawaitable(value) else value

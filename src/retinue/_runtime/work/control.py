@@ -82,6 +82,12 @@ async def together(
     raise_gravest(tasks)
 
 
+def is_being_cancelled(loop: asyncio.AbstractEventLoop | None = None) -> bool:
+    """Whether the current task was told to stop, though something may have swallowed that."""
+    task = asyncio.current_task(loop)
+    return bool(task and task.cancelling())
+
+
 async def cancel_all(tasks: Collection[asyncio.Task[Any]]) -> None:
     running = [task for task in tasks if task.cancel()]
     await outlast(running)
